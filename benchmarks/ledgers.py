@@ -36,23 +36,21 @@ async def attach(ask: Ask) -> None:
 
 async def take_turns(ask: Ask, name: str, steps: Iterable[int], lose_step: int | None = None) -> None:
     """A runner's requests, with no model or tool behind them. They end early at a gate, or inside `lose_step`."""
-    seq = 0
 
-    async def reply(text: str, *calls: Json) -> int:
-        nonlocal seq
-        order = await ask("begin_turn", after=seq)
-        seq, content = order["seq"], {"text": text, "calls": list(calls), "truncated": False}
-        await ask("record_reply", turn=order["turn"], reply=content, tokens=0, estimated=False, ms=0)
-        return order["turn"]
+    def replied(text: str, *calls: Json) -> Json:
+        reply = {"text": text, "calls": list(calls), "truncated": False}
+        return {"turn": turn["turn"], "reply": reply, "tokens": 0, "estimated": False, "ms": 0}
 
+    turn = await ask("begin_turn", after=0)
     for step in steps:
         arguments = json.dumps({"action": workload.ACTION, "arguments": {"run": name, "step": step, "size": 0}})
-        call = f"{await reply('', {'id': f'call_{step}', 'name': 'perform_action', 'arguments': arguments})}.0"
-        order = await ask("authorize", call=call)
+        call, asked = f"{turn['turn']}.0", {"id": f"call_{step}", "name": "perform_action", "arguments": arguments}
+        order = await ask("authorize", call=call, replied=replied("", asked))
         if order["do"] == "wait" or step == lose_step:
             return
-        await ask("record_result", call=call, started=order["started"], outcome="completed", content="ok", ms=0)
-    await reply(ANSWER)
+        result = {"started": order["started"], "outcome": "completed", "content": "ok", "ms": 0}
+        turn = await ask("record_result", call=call, **result, after=turn["seq"])
+    await ask("record_reply", **replied(ANSWER))
 
 
 def add(ledger: Ledger, manifest: Json, profile: Json, *, lost: bool = False, by: str | None = None) -> Record:

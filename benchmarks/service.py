@@ -58,7 +58,7 @@ async def _events_per_second(links: list[RemoteLink]) -> float:
 
         async def ask(method: str, **params: Any) -> Json:
             answer = await session.ask(method, **params)
-            if method == "begin_turn":
+            if answer["do"] == "ask":
                 lengths.append(answer["seq"])
                 if time.monotonic() > began + SECONDS:
                     raise Ended(method)

@@ -35,17 +35,20 @@ class Dispatcher:
         self._credentials = credentials
         self._trace = trace
 
-    async def settle(self, call: str) -> None:
-        """See a stored call through, until the ledger holds its one output."""
+    async def settle(self, call: str, replied: Json | None, after: int) -> Json | None:
+        """See a call through, until the ledger holds its one output. Returns the next turn's order, if it has begun.
+
+        `replied` is the reply that holds the call, if that has yet to be stored.
+        """
         session = self._session
         while True:
             # 1. Ask. The ledger names the action and its arguments; the runner supplies neither.
-            order = await session.ask("authorize", call=call)
+            order = await session.ask("authorize", call=call, replied=replied)
             if order["do"] == "observe":
                 # Told once and not asked until answered: after a wait, the page must be read again.
                 order = await session.tell("authorize", call=call, observed=await self._observe(order))
             if order["do"] == "go":
-                return
+                return None
             if order["do"] != "execute":
                 continue
             # 2. Check the lease. After a stall it may be about to move, so ask again.
@@ -69,9 +72,10 @@ class Dispatcher:
                 content=as_evidence(self._credentials.scrub(output.text + note)),
                 images=images,
                 ms=round((time.monotonic() - began) * 1000),
+                after=None if session.drain.is_set() else after,
             )
-            if answer["do"] == "go":
-                return
+            if answer["do"] != "again":
+                return answer if answer["do"] == "ask" else None
 
     async def _observe(self, order: Json) -> Json:
         name, _, tool = order["action"].partition(".")

@@ -59,7 +59,9 @@ class GovernedLoop(RunHooks[None], Model):
         self._session, self._conversation, self._dispatcher = session, conversation, dispatcher
         self._credentials, self._trace = credentials, trace
         self._order: Json = {"seq": 0}
+        self._next_order: Json | None = None
         self._answer: Answer | None = None
+        self._unstored_reply: Json | None = None
         self._model_ms = 0
         self._failures = 0
         self._not_before = 0.0
@@ -85,9 +87,10 @@ class GovernedLoop(RunHooks[None], Model):
     async def on_llm_start(self, *_: Any, **__: Any) -> None:
         """The safe boundary before a turn. Calls that an earlier runner left open are settled first."""
         while True:
-            order = await self._session.ask("begin_turn", after=self._order["seq"])
+            order = self._next_order or await self._session.ask("begin_turn", after=self._order["seq"])
+            self._next_order = None
             if order["do"] == "settle":
-                await self._dispatcher.settle(order["call"])
+                await self._settle(order["call"])
             elif (delay := self._not_before - time.monotonic()) > 0:
                 await self._session.idle(delay)
             else:
@@ -114,20 +117,27 @@ class GovernedLoop(RunHooks[None], Model):
         return ModelResponse(calls, Usage(), None)
 
     async def on_llm_end(self, *_: Any, **__: Any) -> None:
-        """The SDK awaits this before it starts any tool, so the reply is durable first."""
+        """The ledger judges only calls that it holds. A reply with one call is stored when that is authorized."""
         assert self._answer is not None
-        await self._session.tell(
-            "record_reply",
-            turn=self._order["turn"],
-            reply=self._credentials.scrub_within(self._answer.reply),
-            tokens=self._answer.tokens,
-            estimated=self._answer.estimated,
-            ms=self._model_ms,
-        )
+        replied = {
+            "turn": self._order["turn"],
+            "reply": self._credentials.scrub_within(self._answer.reply),
+            "tokens": self._answer.tokens,
+            "estimated": self._answer.estimated,
+            "ms": self._model_ms,
+        }
+        if len(self._answer.reply["calls"]) == 1:
+            self._unstored_reply = replied
+        else:
+            await self._session.tell("record_reply", **replied)
 
     async def _perform_action(self, context: ToolContext[Any], _: str) -> str:
-        await self._dispatcher.settle(context.tool_call_id)
+        await self._settle(context.tool_call_id)
         return ""
+
+    async def _settle(self, call: str) -> None:
+        replied, self._unstored_reply = self._unstored_reply, None
+        self._next_order = await self._dispatcher.settle(call, replied, self._order["seq"])
 
     def stream_response(self, *_: Any, **__: Any) -> NoReturn:
         raise NotImplementedError("a reply is stored whole before it is acted on")

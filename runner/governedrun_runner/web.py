@@ -14,9 +14,14 @@ def _trusting_context() -> ssl.SSLContext:
     return httpx2.create_ssl_context()
 
 
+@cache
+def _distrusting_context() -> ssl.SSLContext:
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
 def tls_context(url: str) -> ssl.SSLContext:
     """Loading the trust store takes longer than a turn, so it is done once, and only for https."""
-    return _trusting_context() if url.startswith("https:") else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    return _trusting_context() if url.startswith("https:") else _distrusting_context()
 
 
 def proxy_for(url: str) -> str | None:

@@ -27,8 +27,8 @@ from tests.chaos.world import RANDOM_INSTANT, SERVER_STEPS
 METHODS = {
     "attach": (1, 0),
     "declare_tools": (1, 0),
-    "begin_turn": (2, 1),
-    "record_reply": (2, 1),
+    "begin_turn": (2, 0),
+    "record_reply": (2, 0),
     "authorize": (4, 2),
     "record_result": (4, 1),
     "check": (1, 1),

@@ -64,6 +64,50 @@ def test_a_resent_result_does_not_settle_the_next_action(ledger: Ledger) -> None
     assert run.told() == ["first", "second"]
 
 
+def replied(turn: int, amount: int) -> Json:
+    reply = {"text": "", "calls": [call("billing.refund", amount=amount)], "truncated": False}
+    return {"turn": turn, "reply": reply, "tokens": 10, "estimated": False, "ms": 0}
+
+
+def test_a_turn_of_two_requests_is_applied_once_though_each_is_resent(ledger: Ledger) -> None:
+    run = Driver(ledger).start()
+    after = run.ask("begin_turn", after=0)["seq"]
+    order, again = (run.ask("authorize", call="1.0", replied=replied(1, 40)) for _ in range(2))
+    assert (again, order["do"], order["arguments"]) == (order, "execute", {"amount": 40})
+    result = {"started": order["started"], "outcome": "completed", "content": "ok", "ms": 0}
+    turn, again = (run.ask("record_result", call="1.0", **result, after=after) for _ in range(2))
+    assert (again, turn["do"], turn["turn"]) == (turn, "ask", 2)
+    assert turn["history"] == [{"reply": replied(1, 40)["reply"]}, {"output": "ok"}]
+    assert run.ask("authorize", call="1.0", replied=replied(1, 40)) == {"do": "go"}
+    assert [event.kind for event in run.events()[after:]] == ["model_replied", "action_started", "action_completed"]
+
+
+def test_a_resent_authorization_cannot_change_the_stored_call(ledger: Ledger) -> None:
+    run = Driver(ledger, approvalGates=[gate()]).start()
+    assert run.ask("authorize", call="1.0", replied=replied(1, 40)) == {"do": "wait"}
+    run.decide("sam")
+    assert run.ask("authorize", call="1.0", replied=replied(1, 9000))["arguments"] == {"amount": 40}
+
+
+@pytest.mark.parametrize(("stop", "answer"), [("Paused", "wait"), ("Aborted", "exit")])
+def test_a_reply_that_meets_a_stop_is_stored_and_its_call_is_not_started(ledger: Ledger, stop, answer) -> None:
+    run = Driver(ledger).start()
+    run.steer(stop)
+    assert run.ask("authorize", call="1.0", replied=replied(1, 40)) == {"do": answer}
+    assert (run.record.tokens, run.record.actions) == (10, 0)
+
+
+@pytest.mark.parametrize(("obstacle", "answer"), [("pause", "go"), ("another call", "go"), ("maxTurns", "exit")])
+def test_a_result_begins_no_turn_that_may_not_begin(ledger: Ledger, obstacle: str, answer: str) -> None:
+    run = Driver(ledger, maxTurns=1 if obstacle == "maxTurns" else 5).start()
+    run.reply(*[call("billing.refund", amount=40)] * (2 if obstacle == "another call" else 1))
+    result = {"started": run.authorize()["started"], "outcome": "completed", "content": "ok", "ms": 0}
+    if obstacle == "pause":
+        run.steer("Paused")
+    assert run.ask("record_result", call="1.0", **result, after=0) == {"do": answer}
+    assert run.told() == ["ok"]
+
+
 def test_a_second_process_under_one_lease_is_not_given_the_action_in_flight(ledger: Ledger) -> None:
     run = refunding(ledger)
     run.authorize()

@@ -2,6 +2,9 @@
 
 Every request is fenced, and may be sent again: a reply is known by its turn, a call by its id and a
 result by the event that started it, so each is applied once. Each answer's `do` says what comes next.
+
+The usual turn takes two requests, and so two commits: `authorize` brings the reply that holds its call,
+and `record_result` goes on to begin the next turn.
 """
 
 from collections.abc import Callable, Sequence
@@ -93,8 +96,11 @@ def _record_reply(run: RunLog, turn: int, reply: Json, tokens: int, estimated: b
     return {"do": "go"}
 
 
-def _authorize(run: RunLog, call: str, observed: Json | None = None) -> Json:
+def _authorize(run: RunLog, call: str, observed: Json | None = None, replied: Json | None = None) -> Json:
+    """`replied` has the parameters of a `record_reply` that comes first."""
     record = run.record
+    if replied is not None:
+        _record_reply(run, **replied)
     # A runner asks again only if it never heard the answer, so the action has not been executed.
     if record.running and record.running["call"] == call and (cause := actions.lost_authority(run, record.running)):
         actions.withdraw(run, cause)
@@ -108,10 +114,22 @@ def _authorize(run: RunLog, call: str, observed: Json | None = None) -> Json:
 
 
 def _record_result(
-    run: RunLog, call: str, started: int, outcome: str, content: str, ms: int, images: Sequence[Json] = ()
+    run: RunLog,
+    call: str,
+    started: int,
+    outcome: str,
+    content: str,
+    ms: int,
+    images: Sequence[Json] = (),
+    after: int | None = None,
 ) -> Json:
+    """With `after`, the answer is that of `begin_turn` if the model may be asked at once."""
     actions.record_result(run, started, outcome, content, images, _whole(ms))
-    return {"do": "again" if run.record.next_call == call else "go"}
+    if run.record.next_call == call:
+        return {"do": "again"}
+    if after is not None and (order := _begin_turn(run, after))["do"] == "ask":
+        return order
+    return {"do": "go"}
 
 
 def _check(run: RunLog, model_fault: str | None = None) -> Json:

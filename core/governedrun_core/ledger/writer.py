@@ -23,6 +23,9 @@ _Job = tuple[Callable[[], Any], "asyncio.Future[Any]"]
 MAX_BATCH = 64
 # On a disk this quick, going to a thread and back costs as much as the commit.
 QUICK_COMMIT_SECONDS = 0.002
+# How long a change waits for company on a busy loop, and how soon a loop with nothing to do comes round.
+GATHER_SECONDS = 0.02
+IDLE_ROUND_SECONDS = 0.0002
 
 
 class Writer:
@@ -70,6 +73,7 @@ class Writer:
 
     async def _drain(self) -> None:
         while self._jobs:
+            await self._gather()
             batch, self._jobs = self._jobs[:MAX_BATCH], self._jobs[MAX_BATCH:]
             outcomes: list[tuple[Any, Exception | None]]
             try:
@@ -85,7 +89,16 @@ class Writer:
                     future.set_result(value)
                 else:
                     future.set_exception(failure)
+
+    async def _gather(self) -> None:
+        """While the loop has other work, more changes are on their way, and one commit can serve them all."""
+        give_up = time.monotonic() + GATHER_SECONDS
+        while True:
+            began = time.monotonic()
             await asyncio.sleep(0)
+            now = time.monotonic()
+            if now - began < IDLE_ROUND_SECONDS or now > give_up or len(self._jobs) >= MAX_BATCH:
+                return
 
     async def _commit(self, batch: list[_Job]) -> list[tuple[Any, Exception | None]]:
         db = self.ledger.db

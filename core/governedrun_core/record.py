@@ -122,7 +122,10 @@ class Record:
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        return cls(**orjson.loads(text))
+        record = cls("")
+        # As keyword arguments, these many names would take three times as long to match.
+        vars(record).update(orjson.loads(text))
+        return record
 
     def is_held_by(self, holder: str, token: int) -> bool:
         return self.holder == holder and self.token == token

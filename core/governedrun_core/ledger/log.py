@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from governedrun_core.digests import canonical_data, entry_hash, evidence_digest
@@ -27,6 +28,10 @@ class RunLog:
         self.appended: list[Event] = []
         self._topic_before = outbox.topic_of(record)
 
+    @cached_property
+    def _time(self) -> str:
+        return timestamp(self.now)
+
     @property
     def has_news(self) -> bool:
         """Whether this change is one that the profile's notifications may tell of."""
@@ -49,7 +54,7 @@ class RunLog:
         state = state or record.state
         if not can_move(record.state, state):
             raise ValueError(f"a run cannot move from {record.state} to {state}")
-        seq, time = record.length + 1, timestamp(self.now)
+        seq, time = record.length + 1, self._time
         message = shorten(visible(message), MAX_MESSAGE_CHARS)
         markers = {field: self._store(f"{seq}.{field}", value) for field, value in sorted((private or {}).items())}
         data = {**(data or {}), **markers}

@@ -29,6 +29,7 @@ from governedrun_core.record import Record
 FEW_RUNS, FEW_TURNS = 100, 10
 PROGRAM = Path(sys.executable).with_name("governedrun")
 _READ_VERBS = ("status", "wait", "result", "timeline", "evidence", "export", "verify")
+_LISTINGS = ("list", "list -l team=t3", "list --state Failed", "list --state Completed --since 24h")
 # Each step's name and milliseconds.
 Timings = Iterator[tuple[str, float]]
 
@@ -80,7 +81,7 @@ def _command_line(scene: _Scene) -> Timings:
 
     ended, approved, denied = scene.add().name, scene.asking(gated=True), scene.asking(gated=True)
     yield from (verb(words, ended) for words in _READ_VERBS)
-    yield from map(verb, ("list", "list -l team=t3", "list --state Failed", "keys", "checkpoint", "reap"))
+    yield from map(verb, (*_LISTINGS, "keys", "checkpoint", "reap"))
     yield from (verb(words, approved[0]) for words in ("request", "pause", "resume"))
     yield verb("guide", approved[0], "Be careful.")
     yield verb("approve", *approved)

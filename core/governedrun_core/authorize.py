@@ -6,7 +6,7 @@ from governedrun_core.approvals import ANY_ONE_PERSON, missing_approvals
 from governedrun_core.calls import Call, printable, read_call
 from governedrun_core.conditions import applies, holds
 from governedrun_core.digests import digest
-from governedrun_core.errors import InvalidInput
+from governedrun_core.errors import PAGE_LOST, InvalidInput
 from governedrun_core.events import Json
 from governedrun_core.record import Record
 from governedrun_core.schemas import first_problem
@@ -17,10 +17,6 @@ from governedrun_core.text import to_json
 
 # Nobody can review more than this before approving it.
 MAX_REVIEWED_CHARS = 64 * 1024
-PAGE_LOST = (
-    "The browser has no page. If it had one, that was lost with its login and all that was filled in, "
-    "and any request to approve an action on it is void. Open the page again."
-)
 _DEFAULT_EXPIRY_SECONDS: int = ApprovalGateRule.model_fields["expires_after_seconds"].default
 
 

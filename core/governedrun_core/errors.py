@@ -1,5 +1,11 @@
 """Errors whose message is written for the person who has to act on it."""
 
+# What the model is told, by the engine or by the browser's toolbox.
+PAGE_LOST = (
+    "The browser has no page. If it had one, that was lost with its login and all that was filled in, "
+    "and any request to approve an action on it is void. Open the page again."
+)
+
 
 class GovernedRunError(Exception):
     """Shown to users as it is, without a traceback."""

@@ -5,7 +5,8 @@ from typing import Any
 
 from governedrun_core.errors import InvalidInput, NotFound, Refused
 from governedrun_core.events import Json
-from governedrun_core.ledger.store import Ledger, Search
+from governedrun_core.ledger.search import Search
+from governedrun_core.ledger.store import Ledger
 from governedrun_core.queries import DEFAULT_PAGE, FACETS, Query
 from governedrun_core.record import Record
 from governedrun_core.states import Reason

@@ -9,7 +9,8 @@ from typing import TypeVar
 from governedrun_core import logs
 from governedrun_core.events import Json, Kind
 from governedrun_core.ledger.log import RunLog
-from governedrun_core.ledger.store import OPEN_STATES, Ledger, Search
+from governedrun_core.ledger.search import Search
+from governedrun_core.ledger.store import OPEN_STATES, Ledger
 from governedrun_core.ledger.writer import Writer
 from governedrun_core.names import RUN_UID_LABEL
 from governedrun_core.record import Record

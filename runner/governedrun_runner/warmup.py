@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 import anyio
+import anyio.lowlevel
 from agents import Agent, MaxTurnsExceeded, Model, ModelResponse, Runner, Usage
 
 from governedrun_core.spec.profile import ProfileSpec
@@ -31,6 +32,6 @@ async def warm_up(toolbox_kinds: Iterable[str]) -> None:
     RunSpec.model_validate({"policy": _POLICY})
     ProfileSpec.model_validate({"model": {"name": "none"}})
     tls_context("https:")
-    await anyio.sleep(0)  # Or the MCP client's first wait would load anyio's backend.
+    await anyio.lowlevel.checkpoint()  # Or the MCP client's first wait would load anyio's backend.
     with suppress(MaxTurnsExceeded):
         await Runner.run(Agent("warm-up", model=_Silent()), "", max_turns=1, run_config=CONFIG)

@@ -101,12 +101,11 @@ def test_the_shell_completes_verbs_runs_and_requests(cli: Cli, request_id: str) 
     assert complete("--ledger absent.db status j") == []
 
 
-def test_read_verbs_import_neither_the_sdk_nor_pydantic(request_id: str) -> None:
+def test_looking_and_steering_import_neither_the_sdk_nor_pydantic(request_id: str) -> None:
     program = """
 import sys
-import time
 from governedrun.cli.local import main
-for verb in ("list", "status job", "timeline job", "evidence job", "request job"):
+for verb in ("list", "status job", "timeline job", "evidence job", "request job", "pause job", "abort job"):
     assert not main(verb.split(), standalone_mode=False)
 print(*sys.modules, file=sys.stderr)
 """

@@ -1,6 +1,8 @@
 """What both programs share: options that may stand anywhere, output, and errors without tracebacks."""
 
+import atexit
 import copy
+import gc
 import json
 import os
 import re
@@ -74,6 +76,9 @@ class Program(click.Group):
                 formatter.write_dl([(verb.name or "", verb.get_short_help_str(70)) for verb in verbs])
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Collecting, while the SDK is imported and again at exit, would take a third of a short run.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
         try:
             return super().invoke(ctx)
         except GovernedRunError as error:

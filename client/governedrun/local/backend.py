@@ -21,7 +21,8 @@ from governedrun_core.errors import Refused
 from governedrun_core.events import Json
 from governedrun_core.keyfiles import load_keyring
 from governedrun_core.ledger import outbox
-from governedrun_core.ledger.store import OPEN_STATES, Ledger, Search
+from governedrun_core.ledger.search import Search
+from governedrun_core.ledger.store import OPEN_STATES, Ledger
 from governedrun_core.names import API_VERSION
 from governedrun_core.places import ledger_path
 from governedrun_core.queries import Query, all_labelled

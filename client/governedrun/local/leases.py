@@ -5,7 +5,6 @@ import os
 from governedrun.local.machine import is_alive
 from governedrun.local.marks import read_mark
 from governedrun_core.engine import lifecycle
-from governedrun_core.engine.creation import terms_of
 from governedrun_core.errors import InvalidInput
 from governedrun_core.ledger.log import RunLog
 
@@ -20,6 +19,8 @@ def lease_seconds() -> int:
 
 
 def lose(run: RunLog, holder: str, cause: str, *, dead: bool) -> None:
+    from governedrun_core.engine.creation import terms_of  # Slow to load, and seldom needed here.
+
     lifecycle.lose_lease(run, holder, cause, dead=dead, max_attempts=terms_of(run).profile.max_attempts)
 
 

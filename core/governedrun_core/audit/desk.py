@@ -15,7 +15,8 @@ from governedrun_core.events import Json, Kind
 from governedrun_core.keys import with_relatives
 from governedrun_core.ledger import evidence, inspection, seals
 from governedrun_core.ledger.log import RunLog
-from governedrun_core.ledger.store import OPEN_STATES, Ledger, Search, storage_errors
+from governedrun_core.ledger.search import Search
+from governedrun_core.ledger.store import OPEN_STATES, Ledger, storage_errors
 from governedrun_core.queries import Query
 from governedrun_core.record import Record
 from governedrun_core.text import timestamp, visible

@@ -6,7 +6,8 @@ from governedrun_core.errors import InvalidInput
 from governedrun_core.events import Json, Kind
 from governedrun_core.ledger import evidence, outbox
 from governedrun_core.ledger.log import RunLog
-from governedrun_core.ledger.store import Ledger, Search
+from governedrun_core.ledger.search import Search
+from governedrun_core.ledger.store import Ledger
 from governedrun_core.record import Record
 from governedrun_core.states import TERMINAL
 from governedrun_core.text import count, timestamp

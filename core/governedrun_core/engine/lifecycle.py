@@ -3,8 +3,7 @@
 import os
 from typing import Any
 
-from governedrun_core.authorize import PAGE_LOST
-from governedrun_core.errors import Refused
+from governedrun_core.errors import PAGE_LOST, Refused
 from governedrun_core.events import Json, Kind
 from governedrun_core.ledger.log import RunLog
 from governedrun_core.record import Record

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from governedrun_core.approvals import ANY_ONE_PERSON, counts_for, is_named, missing_approvals
 from governedrun_core.digests import digest
-from governedrun_core.engine.creation import terms_of
 from governedrun_core.engine.lifecycle import advance
 from governedrun_core.events import Json, Kind
 from governedrun_core.ledger.log import RunLog
@@ -115,6 +114,9 @@ def ballots_in(steering: Json) -> list[Ballot]:
 
 def apply_steering(run: RunLog, steering: Json, steered_by: str | None) -> None:
     """Apply `spec.steering`. It is seen again and again, so each entry is keyed and counts once."""
+
+    # Imported on use: the spec's models take longer to load than all the rest of a steering verb.
+    from governedrun_core.engine.creation import terms_of
 
     def unseen(*parts: object) -> str | None:
         key = digest("steering", parts=[visible(str(part)) for part in parts])[:32]

@@ -52,7 +52,7 @@ def next_due(db: sqlite3.Connection, uid: str | None) -> float | None:
 
 def runs_waiting(db: sqlite3.Connection) -> list[str]:
     """Those of one machine. A copy of a cluster's ledger has no business sending."""
-    query = "SELECT DISTINCT run_uid FROM outbox JOIN runs ON uid = run_uid WHERE namespace = ''"
+    query = "SELECT DISTINCT run_uid FROM outbox CROSS JOIN runs ON uid = run_uid WHERE namespace = ''"
     return [uid for (uid,) in db.execute(query)]
 
 

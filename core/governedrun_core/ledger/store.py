@@ -2,9 +2,8 @@
 
 import json
 import sqlite3
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -16,6 +15,7 @@ from governedrun_core.events import Event
 from governedrun_core.keyfiles import load_keyring
 from governedrun_core.ledger import evidence
 from governedrun_core.ledger.schema import connect
+from governedrun_core.ledger.search import Search, matching_records
 from governedrun_core.record import Record
 from governedrun_core.states import TERMINAL, RunState
 from governedrun_core.text import visible
@@ -24,24 +24,6 @@ if TYPE_CHECKING:
     from governedrun_core.keys import Keyring
 
 OPEN_STATES = [state.value for state in RunState if state not in TERMINAL]
-_AFTER_ANY_TIME = "~"
-
-
-@dataclass(frozen=True)
-class Search:
-    """Filters on runs. All that are given must hold."""
-
-    namespace: str | None = None
-    states: Sequence[str] = ()
-    # (name, value) pairs, as `events.facets_of` gives them.
-    facets: Sequence[tuple[str, str]] = ()
-    without: Sequence[tuple[str, str]] = ()
-    since: str | None = None
-    until: str | None = None
-    # The UID of the last run of the page before.
-    after: str | None = None
-    limit: int = -1
-    uids: Collection[str] | None = None
 
 
 @contextmanager
@@ -120,27 +102,7 @@ class Ledger:
 
     def search(self, search: Search) -> Iterator[Record]:
         """Newest first."""
-        clauses: list[tuple[str, Any]] = [
-            ("namespace = ?", search.namespace),
-            ("id < (SELECT id FROM runs WHERE uid = ?)", search.after),
-            ("uid IN (SELECT value FROM json_each(?))", None if search.uids is None else json.dumps([*search.uids])),
-        ]
-        conditions = [clause for clause, value in clauses if value is not None]
-        values = [value for _, value in clauses if value is not None]
-        if search.since or search.until:
-            # As a plain condition, SQLite would read every run in order of id and leave the index unused.
-            conditions.append("id IN (SELECT id FROM runs WHERE created_at >= ? AND created_at < ?)")
-            values += [search.since or "", search.until or _AFTER_ANY_TIME]
-        if search.states:
-            conditions.append(f"state IN ({','.join('?' * len(search.states))})")
-            values += search.states
-        for operator, facets in (("IN", search.facets), ("NOT IN", search.without)):
-            for facet in facets:
-                conditions.append(f"id {operator} (SELECT run_id FROM facets WHERE name = ? AND value = ?)")
-                values += facet
-        query = f"SELECT record_json FROM runs WHERE {' AND '.join(conditions) or 1} ORDER BY id DESC LIMIT ?"
-        for (text,) in self.db.execute(query, [*values, search.limit]):
-            yield Record.from_json(text)
+        return map(Record.from_json, matching_records(self.db, search))
 
     def due(self, now: float) -> list[str]:
         """The runs whose deadline has passed."""
@@ -176,6 +138,7 @@ class Ledger:
         return self.db.execute(query, (name, value, uid)).fetchone() is not None
 
     # On one machine a lease is a row. On a cluster this table is empty.
+    # CROSS JOIN makes SQLite start from the leases, which are few, and not from the runs.
     def renew_lease(self, uid: str, holder: str, expires_at: float) -> None:
         self.db.execute("INSERT OR REPLACE INTO leases VALUES (?, ?, ?)", (uid, holder, expires_at))
 
@@ -191,7 +154,7 @@ class Ledger:
 
     def lease_holders(self, profile_name: str, now: float) -> list[str]:
         query = (
-            "SELECT holder FROM leases JOIN runs ON uid = run_uid WHERE expires_at > ? "
+            "SELECT holder FROM leases CROSS JOIN runs ON uid = run_uid WHERE expires_at > ? "
             "AND json_extract(record_json, '$.profile_name') = ? AND json_extract(record_json, '$.holder') = holder"
         )
         return [holder for (holder,) in self.db.execute(query, (now, profile_name))]
@@ -199,7 +162,7 @@ class Ledger:
     def waiting_before(self, record: Record, now: float) -> list[str]:
         """The processes that hold a place in line for an older run of this run's profile."""
         query = (
-            "SELECT holder, record_json FROM leases JOIN runs ON uid = run_uid "
+            "SELECT holder, record_json FROM leases CROSS JOIN runs ON uid = run_uid "
             "WHERE expires_at > ? AND instr(holder, '.') = 0 AND id < (SELECT id FROM runs WHERE uid = ?)"
         )
         rows = [(host, Record.from_json(text)) for host, text in self.db.execute(query, (now, record.uid))]

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from governedrun_core.authorize import PAGE_LOST
+from governedrun_core.errors import PAGE_LOST
 from governedrun_core.errors import ActionFailed as ActionFailed
 from governedrun_core.events import Json
 

@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 from click.testing import CliRunner
 from kubernetes.aio import config
 
@@ -24,6 +26,7 @@ from governedrun_core.events import Json
 from governedrun_core.ledger.store import Ledger
 from governedrun_core.ledger.writer import Writer
 from governedrun_core.record import Record
+from governedrun_operator import certificates
 from governedrun_operator.__main__ import reconcile_forever
 from governedrun_operator.intake import Intake
 from governedrun_operator.kube import ApiError, Kube, path
@@ -31,9 +34,10 @@ from governedrun_operator.manifests import pod_name
 from governedrun_operator.publisher import Publisher
 from governedrun_operator.reconciler import Reconciler
 from governedrun_operator.service import LedgerService
-from governedrun_operator.settings import Settings
+from governedrun_operator.settings import TOKEN_AUDIENCE, Settings
 from governedrun_operator.state import State
 from governedrun_operator.watches import WatchHealth
+from governedrun_runner.remote import RemoteLink
 from tests.harness.kubectl import Kubectl
 from tests.support import manifests
 from tests.support.engine import TOOLS, call
@@ -62,6 +66,11 @@ class InterruptedKube(Kube):
         if interruption := self.after.pop(method, None):
             await interruption()
         return answer
+
+
+def reply_of(*calls: Json, text: str = "") -> Json:
+    reply = {"text": text, "calls": list(calls), "truncated": False}
+    return {"turn": 1, "reply": reply, "tokens": 1, "estimated": False, "ms": 0}
 
 
 class Operator:
@@ -123,14 +132,16 @@ class Operator:
     async def authorize(self) -> Json:
         return await self.ask("authorize", call="1.0")
 
-    async def reply(self, *calls: Json, text: str = "") -> None:
-        """Start the run's runner, whose model gives this reply."""
+    async def start(self) -> None:
         await self.sync()
         self.holder, self.token = self.record.holder, self.record.token
         await self.ask("attach")
         await self.ask("declare_tools", tools=TOOLS)
-        reply = {"text": text, "calls": list(calls), "truncated": False}
-        await self.ask("record_reply", turn=1, reply=reply, tokens=1, estimated=False, ms=0)
+
+    async def reply(self, *calls: Json, text: str = "") -> None:
+        """Start the run's runner, whose model gives this reply."""
+        await self.start()
+        await self.ask("record_reply", **reply_of(*calls, text=text))
 
     async def ask_for_refund(self, *, gated: bool = False) -> None:
         await self.apply(approvalGates=[manifests.gate()] * gated)
@@ -228,6 +239,19 @@ async def test_an_outage_withdraws_the_action_once_and_leaves_its_approval_unspe
     assert (operator.count("action_withdrawn"), operator.count("approval_requested")) == (1, 1)
 
 
+async def test_an_action_that_comes_with_its_reply_is_admitted_like_any_other(operator: Operator) -> None:
+    await operator.apply()
+    await operator.start()
+    await operator.steer(desiredState="Paused")
+    replied = reply_of(call("billing.refund", amount=40))
+    assert await operator.ask("authorize", call="1.0", replied=replied) == {"do": "wait"}
+    await operator.steer(desiredState="Running")
+    await operator.sync()
+    order = await operator.ask("authorize", call="1.0", replied=replied)
+    assert (await operator.status())["ledger"]["length"] == order["started"]
+    assert (operator.count("model_replied"), operator.count("action_withdrawn")) == (1, 1)
+
+
 # Restarts
 
 
@@ -302,6 +326,37 @@ async def test_a_pod_of_that_name_with_another_owner_is_not_given_the_run(operat
     status = await operator.sync()
     assert (status["reason"], operator.record.holder) == ("PodNotStarting", None)
     assert "already exists" in status["message"]
+
+
+async def test_a_pod_that_has_had_a_run_is_not_taken_for_a_warm_one_after_a_restart(operator, tmp_path) -> None:
+    """Such a pod ignores a second run, which would then wait for nothing."""
+
+    async def link_of(name: str) -> tuple[str, RemoteLink]:
+        spec = {"containers": [{"name": "a", "image": "a"}]}
+        uid = (await operator.create("pods", {"metadata": {"name": name}, "spec": spec}))["metadata"]["uid"]
+        bound = {"audiences": [TOKEN_AUDIENCE], "boundObjectRef": {"kind": "Pod", "name": name, "uid": uid}}
+        issued = await operator.create("serviceaccounts/default/token", {"spec": bound})
+        (tmp_path / name).write_text(issued["status"]["token"])
+        return uid, RemoteLink(f"wss://localhost:{server.port}/runner", authority.pem, tmp_path / name)
+
+    authority, application = certificates.new_authority(), web.Application()
+    application.router.add_get("/runner", operator.service.serve)
+    server = TestServer(application)
+    await server.start_server(ssl=certificates.server_context(authority, "localhost"))
+    links = dict([await link_of("fresh"), await link_of("used")])
+    fresh, used = links
+    links[used].assigned.set()  # By the operator before this one.
+    connections = [asyncio.create_task(link.stay_connected()) for link in links.values()]
+    try:
+        async with asyncio.timeout(20):
+            while not all(map(operator.service.is_connected, links)):
+                await asyncio.sleep(0.01)
+        assert (operator.service.is_unassigned(fresh), operator.service.is_unassigned(used)) == (True, False)
+    finally:
+        for connection in connections:
+            connection.cancel()
+        await asyncio.wait(connections)
+        await server.close()
 
 
 async def test_a_full_quota_is_named_at_once_and_fails_the_run_later(operator: Operator) -> None:

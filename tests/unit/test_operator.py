@@ -37,6 +37,7 @@ POD = Pod("p1", pod_name(NEW))
 DEAD, GONE = replace(POD, ending="it ended", dead=True), replace(POD, ending="its pod is gone", dismissed=True)
 TWIN = Pod("p2", "twin")
 HEALTHY = {"pods": [POD], "lease_token": 1, "has_slot": True}
+HUNG_UP, REPLACED = HEALTHY | {"replaceable": True}, plan.LoseLease("p1", "its connection closed", dead=False)
 PLANS = {
     "a new run gets a pod": (NEW, {"has_slot": True}, plan.CreatePod(POD.name)),
     "a queued run gets none": (NEW, {}, None),
@@ -56,6 +57,11 @@ PLANS = {
         HEALTHY | {"lease_taken": True},
         plan.LoseLease("p1", "the Lease was deleted or changed", dead=False),
     ),
+    "a runner that hung up gives way to a warm one": (WORKING, HUNG_UP, REPLACED),
+    "also during a read": (replace(WORKING, running={"effect": "Read"}), HUNG_UP, REPLACED),
+    "but not during a write": (replace(WORKING, running={"effect": "Write"}), HUNG_UP, None),
+    "even one that is safe to repeat": (replace(WORKING, running={"effect": "Idempotent"}), HUNG_UP, None),
+    "nor if a toolbox has live state": (replace(WORKING, park_after=None), HUNG_UP, None),
     "a second pod is removed": (WORKING, HEALTHY | {"pods": [POD, TWIN]}, plan.DeletePod(TWIN)),
     "the old pod goes first": (LOST, HEALTHY, plan.DeletePod(POD)),
     "the next attempt has its own name": (LOST, HEALTHY | {"pods": [GONE]}, plan.CreatePod(f"{lease_name(NEW)}-2")),

@@ -21,6 +21,7 @@ class Observed:
     has_slot: bool = False
     # The runner's connection has closed, and a warm runner could take over now.
     replaceable: bool = False
+    max_attempts: int = 1
     # Why the API server last refused to create the pod.
     refusal: str | None = None
 
@@ -77,9 +78,10 @@ def next_step(record: Record, seen: Observed, lease_seconds: float, start_timeou
         if seen.lease_taken:
             return LoseLease(holder, "the Lease was deleted or changed", dead=False)
         # The kubelet takes a second to report a death. With no write in flight and no live state, a wrong
-        # guess costs only a model request.
+        # guess costs only a model request, as long as it leaves the run an attempt.
         is_idle = record.running is None or record.running["effect"] == "Read"
-        if seen.replaceable and is_idle and record.park_after is not None:
+        has_attempts_left = record.progressed or record.stalled_attempts + 1 < seen.max_attempts
+        if seen.replaceable and is_idle and has_attempts_left and record.park_after is not None:
             return LoseLease(holder, "its connection closed", dead=False)
         if record.attached and seen.silent_seconds > lease_seconds:
             return LoseLease(holder, f"it was not heard from for {lease_seconds} seconds", dead=False)

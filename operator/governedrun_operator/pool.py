@@ -37,7 +37,7 @@ class Pool:
             for uid, spare in self._state.spares.items()
             if (spare.namespace, spare.profile_name) == (run.namespace, run.record.profile_name)
             and self._is_ready(uid)
-            and not (spare.pod.ending or spare.pod.terminating)
+            and spare.is_usable(time.time())
         ]
         if not ready:
             return None

@@ -118,6 +118,7 @@ class Reconciler:
             run.starting_since = None
         elif run.starting_since is None:
             run.starting_since = clock
+        has_hung_up = run.hung_up_token == record.token and record.holder is not None
         return plan.Observed(
             pods=list(run.pods.values()),
             lease_token=run.lease_token,
@@ -125,10 +126,10 @@ class Reconciler:
             silent_seconds=clock - run.heard_at,
             starting_seconds=0 if run.starting_since is None else clock - run.starting_since,
             has_slot=has_slot,
-            replaceable=run.hung_up_token == record.token
-            and record.holder is not None
+            replaceable=has_hung_up
             and not self._kube.unreachable
             and self.pool.find(run, self._profile(run)) is not None,
+            max_attempts=self._profile(run).max_attempts if has_hung_up else 1,
             refusal=run.refusal,
         )
 

@@ -24,6 +24,9 @@ class Spare:
     fingerprint: str
     created: float
 
+    def is_usable(self, now: float) -> bool:
+        return not (self.pod.ending or self.pod.terminating) and now < self.created + MAX_AGE_SECONDS
+
 
 def read_spare(body: Json) -> Spare:
     metadata = body["metadata"]
@@ -46,8 +49,6 @@ def worth_keeping(spares: Iterable[Spare], wanted: int, version: str, fingerprin
     current = [
         spare
         for spare in spares
-        if (spare.profile_version, spare.fingerprint) == (version, fingerprint)
-        and not (spare.pod.ending or spare.pod.terminating)
-        and now < spare.created + MAX_AGE_SECONDS
+        if (spare.profile_version, spare.fingerprint) == (version, fingerprint) and spare.is_usable(now)
     ]
     return sorted(current, key=lambda spare: spare.created)[:wanted]

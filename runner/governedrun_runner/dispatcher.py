@@ -35,12 +35,14 @@ class Dispatcher:
         self._credentials = credentials
         self._trace = trace
 
-    async def settle(self, call: str, replied: Json | None, after: int) -> Json | None:
+    async def settle(self, call: str, replied: Json | None = None, after: int | None = None) -> Json | None:
         """See a call through, until the ledger holds its one output. Returns the next turn's order, if it has begun.
 
-        `replied` is the reply that holds the call, if that has yet to be stored.
+        `replied` is the reply that holds the call, if that has yet to be stored. With `after`, the next turn may begin.
         """
         session = self._session
+        if replied is not None and session.drain.is_set():
+            await session.tell("record_reply", **replied)  # The next runner need not pay for it again.
         while True:
             # 1. Ask. The ledger names the action and its arguments; the runner supplies neither.
             order = await session.ask("authorize", call=call, replied=replied)

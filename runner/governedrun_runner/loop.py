@@ -90,7 +90,7 @@ class GovernedLoop(RunHooks[None], Model):
             order = self._next_order or await self._session.ask("begin_turn", after=self._order["seq"])
             self._next_order = None
             if order["do"] == "settle":
-                await self._settle(order["call"])
+                await self._dispatcher.settle(order["call"])
             elif (delay := self._not_before - time.monotonic()) > 0:
                 await self._session.idle(delay)
             else:
@@ -132,12 +132,9 @@ class GovernedLoop(RunHooks[None], Model):
             await self._session.tell("record_reply", **replied)
 
     async def _perform_action(self, context: ToolContext[Any], _: str) -> str:
-        await self._settle(context.tool_call_id)
-        return ""
-
-    async def _settle(self, call: str) -> None:
         replied, self._unstored_reply = self._unstored_reply, None
-        self._next_order = await self._dispatcher.settle(call, replied, self._order["seq"])
+        self._next_order = await self._dispatcher.settle(context.tool_call_id, replied, self._order["seq"])
+        return ""
 
     def stream_response(self, *_: Any, **__: Any) -> NoReturn:
         raise NotImplementedError("a reply is stored whole before it is acted on")

@@ -57,7 +57,7 @@ class Driver:
         self.executed: list[Json] = []
         toolbox = manifests.billing("http://127.0.0.1/mcp")
         profile_spec = manifests.profile(manifests.scripted("Done."), toolbox)["spec"] | (profile or {})
-        terms = parse(RunSpec, manifests.run(spec=spec, **policy)["spec"]), parse(ProfileSpec, profile_spec)
+        terms = parse(RunSpec, manifests.run(spec=spec, **policy)["spec"]), ProfileSpec.model_validate(profile_spec)
         self.edit(creation.create, creation.Origin("", name, "default", requester, labels or {}), *terms)
 
     def edit(self, change: Callable[..., T], *arguments: Any, **options: Any) -> T:

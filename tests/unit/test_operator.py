@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from dataclasses import replace
 
 import pytest
@@ -12,18 +13,24 @@ from kubernetes.aio.client import ApiClient, Configuration
 from governedrun_core.events import Json
 from governedrun_core.names import REQUESTED_BY, STEERED_BY
 from governedrun_core.record import Record
+from governedrun_core.spec.base import parse
+from governedrun_core.spec.profile import ProfileSpec
 from governedrun_core.spec.run import MAX_STEERING_ENTRIES
 from governedrun_operator import plan, watches
 from governedrun_operator.intake import steered_by
 from governedrun_operator.kube import ApiError, Kube
-from governedrun_operator.manifests import lease_name, pod_name
+from governedrun_operator.manifests import lease_name, pod_name, warm_pod
 from governedrun_operator.pods import Pod, read_pod
+from governedrun_operator.pool import Pool
+from governedrun_operator.settings import Settings
 from governedrun_operator.slots import Slots
-from governedrun_operator.spares import MAX_AGE_SECONDS, Spare, worth_keeping
+from governedrun_operator.spares import MAX_AGE_SECONDS, WARM_LABEL, Spare, worth_keeping
+from governedrun_operator.state import State, TrackedRun
 from governedrun_operator.watchdog import TICK_SECONDS, counted_seconds
 from governedrun_operator.watches import DEAD_AFTER_SECONDS, WatchHealth
 from governedrun_operator.webhook import stamps
 from governedrun_operator.workqueue import WorkQueue
+from tests.support import manifests
 
 # The plan
 
@@ -37,7 +44,8 @@ POD = Pod("p1", pod_name(NEW))
 DEAD, GONE = replace(POD, ending="it ended", dead=True), replace(POD, ending="its pod is gone", dismissed=True)
 TWIN = Pod("p2", "twin")
 HEALTHY = {"pods": [POD], "lease_token": 1, "has_slot": True}
-HUNG_UP, REPLACED = HEALTHY | {"replaceable": True}, plan.LoseLease("p1", "its connection closed", dead=False)
+HUNG_UP = HEALTHY | {"replaceable": True, "max_attempts": 3}
+REPLACED = plan.LoseLease("p1", "its connection closed", dead=False)
 PLANS = {
     "a new run gets a pod": (NEW, {"has_slot": True}, plan.CreatePod(POD.name)),
     "a queued run gets none": (NEW, {}, None),
@@ -61,6 +69,7 @@ PLANS = {
     "also during a read": (replace(WORKING, running={"effect": "Read"}), HUNG_UP, REPLACED),
     "but not during a write": (replace(WORKING, running={"effect": "Write"}), HUNG_UP, None),
     "even one that is safe to repeat": (replace(WORKING, running={"effect": "Idempotent"}), HUNG_UP, None),
+    "nor if a wrong guess would end the run": (replace(WORKING, stalled_attempts=2), HUNG_UP, None),
     "nor if a toolbox has live state": (replace(WORKING, park_after=None), HUNG_UP, None),
     "a second pod is removed": (WORKING, HEALTHY | {"pods": [POD, TWIN]}, plan.DeletePod(TWIN)),
     "the old pod goes first": (LOST, HEALTHY, plan.DeletePod(POD)),
@@ -322,3 +331,15 @@ def test_only_current_healthy_young_warm_runners_are_kept() -> None:
     ]
     assert [kept.pod.name for kept in worth_keeping(spares, 5, "v2", "f2", 1000)] == ["older", "newest"]
     assert [kept.pod.name for kept in worth_keeping(spares, 1, "v2", "f2", 1000)] == ["older"]
+
+
+async def test_a_warm_runner_with_old_secrets_is_not_handed_out_though_nothing_has_removed_it(ledger) -> None:
+    state, settings = State(None, ledger), Settings(ledger.path, "operator", "governedrun", "runner:test")
+    profile = parse(ProfileSpec, manifests.profile(manifests.scripted("Done."))["spec"])
+    fingerprint = warm_pod(profile, settings, "authority")["metadata"]["labels"][WARM_LABEL]
+    spare = state.spares["p1"] = Spare(POD, "ns", "default", "v1", fingerprint, time.time())
+    pool = Pool(state, None, settings, "authority", is_ready=lambda uid: True)
+    run = TrackedRun("uid", "ns", "job", replace(NEW, profile_name="default"))
+    assert pool.find(run, profile) is spare
+    spare.created -= MAX_AGE_SECONDS
+    assert pool.find(run, profile) is None

@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from governedrun_core.audit.desk import Desk
 from governedrun_core.digests import GENESIS, entry_hash, seal_digest
+from governedrun_core.errors import Refused
 from governedrun_core.events import Event, Kind, facets_of
 from governedrun_core.keys import Keyring
 from governedrun_core.ledger.store import Ledger
@@ -244,6 +246,23 @@ def test_a_tail_cut_or_a_run_removed_with_the_rest_made_to_fit(scene, name, reli
         assert "seal" in {check for _, check in scene.blamed(kept)}
 
 
+@pytest.mark.parametrize("seal", ["removed", "given to another run", "given to another run, and relinked"])
+def test_a_run_whose_end_was_cut_fails_alone_too_and_is_not_exported(scene, seal):
+    uid = scene.uids["approved"]
+    with scene.tampering() as db:
+        if seal != "removed":
+            db.execute("UPDATE seals SET run_uid = 'other' WHERE run_uid = ? AND seq > 1", (uid,))
+        cut(db, uid, 3)
+        for number in range(2, db.execute("SELECT max(number) + 1 FROM seals").fetchone()[0] * ("relinked" in seal)):
+            before = db.execute("SELECT * FROM seals WHERE number = ?", (number - 1,)).fetchone()
+            db.execute("UPDATE seals SET prev_seal = ? WHERE number = ?", (seal_digest(*before[:6]), number))
+    with Ledger(scene.copy, keyring=scene.keyring) as ledger:
+        desk = Desk(ledger, "auditor", change=None, positions=lambda uid: None)
+        assert [failure["check"] for failure in desk.read(None, uid, "verification", {})["failures"]] == ["seal"]
+        with pytest.raises(Refused, match="fails the check seal"):
+            desk.read(None, uid, "export", {})
+
+
 @pytest.mark.parametrize("name", ENDED)
 @pytest.mark.parametrize("seals", ["kept", "relinked", "dropped", "by a stranger", "by a claimed successor"])
 def test_a_chain_rehashed_without_the_key(scene, name, seals):
@@ -308,6 +327,19 @@ def test_a_compressed_value_cut_or_added_to(scene):
         with scene.tampering() as db:
             db.execute(f"UPDATE evidence SET value_json = {value} WHERE typeof(value_json) = 'blob'")
         assert (scene.uids["approved"], "evidence") in scene.blamed()
+
+
+def test_evidence_destroyed_under_an_unsealed_receipt(scene):
+    uid, receipt = scene.uids["live"], '{"by":"carol","items":6,"why":"Request"}'
+    with scene.tampering() as db:
+        db.execute("UPDATE evidence SET salt = NULL, value_json = NULL WHERE run_uid = ?", (uid,))
+        db.execute(
+            "INSERT INTO events SELECT run_uid, max(seq) + 1, time, 'evidence_erased', state, 'Erased.', ?, '', '' "
+            "FROM events WHERE run_uid = ?",
+            (receipt, uid),
+        )
+        rebuild(db, uid)
+    assert scene.blamed() == {(uid, "evidence")}
 
 
 @pytest.mark.parametrize("items", [1, None])

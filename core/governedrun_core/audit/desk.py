@@ -83,7 +83,7 @@ class Desk:
         position = self.positions(record.uid)
         with ledger.transaction(write=False):
             keys = with_relatives(ledger.keyring.lineage, seals.successions(ledger))
-            if failure := ledger_check.check_run(ledger, record.uid, keys, position).failure:
+            if failure := ledger_check.check_run_alone(ledger, record.uid, keys, position).failure:
                 raise Refused(f"run {record.name} fails the check {failure.check}, so it is not signed: {failure}")
             return export(ledger, record.uid, items, self.caller or "", timestamp(time.time()))
 

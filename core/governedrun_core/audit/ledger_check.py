@@ -13,6 +13,7 @@ from governedrun_core.events import Json
 from governedrun_core.keys import is_succession, with_relatives
 from governedrun_core.ledger import evidence, inspection, seals
 from governedrun_core.ledger.store import Ledger
+from governedrun_core.states import TERMINAL
 
 # A run's (length, head) as it is kept outside the ledger.
 Positions = Callable[[str], tuple[int, str] | None]
@@ -23,20 +24,32 @@ _UID = re.compile(r"[\w-]{1,128}", re.ASCII)
 
 
 def verify_run(ledger: Ledger, uid: str, trusted: Collection[str], positions: Positions) -> RunReport:
-    """One run, and that no seal is missing from the ledger, as one would be if this run's end had been cut."""
     if not _UID.fullmatch(uid):
         return RunReport(uid, failure=Broken("index", "its row has a UID that no run can have"))
     position = positions(uid)  # Before the snapshot, which must not be the older of the two.
     with ledger.transaction(write=False):
-        keys = with_relatives(trusted, seals.successions(ledger))
-        report = check_run(ledger, uid, keys, position)
-        last = seals.last_seal(ledger)
-        if report.failure is None and last and last.number != seals.count_seals(ledger):
-            report.failure = Broken("seal", "seals were removed from the ledger; they may have been this run's")
+        return check_run_alone(ledger, uid, with_relatives(trusted, seals.successions(ledger)), position)
+
+
+def check_run_alone(ledger: Ledger, uid: str, keys: Collection[str], position: tuple[int, str] | None) -> RunReport:
+    """One run, and that no seal is missing from the ledger, as one would be if this run's end had been cut."""
+    report, last = _check_run(ledger, uid, keys, position), seals.last_seal(ledger)
+    if report.failure or last is None:
+        return report
+    if last.number != seals.count_seals(ledger):
+        report.failure = Broken("seal", "seals were removed from the ledger; they may have been this run's")
+    elif report.state not in TERMINAL:
+        # Any later seal may be this run's in disguise. For every ended run, reading them all would be too slow.
+        after: int | None = max(seal.number for seal in seals.seals_of(ledger, uid))
+        try:
+            while after is not None:
+                after = _follow_seals(ledger, after, keys)
+        except Broken as failure:
+            report.failure = failure.with_traceback(None)
     return report
 
 
-def check_run(ledger: Ledger, uid: str, keys: Collection[str], position: tuple[int, str] | None) -> RunReport:
+def _check_run(ledger: Ledger, uid: str, keys: Collection[str], position: tuple[int, str] | None) -> RunReport:
     rows, stored = inspection.event_rows(ledger, uid), evidence.reader(ledger.db, uid)
     has_row = partial(evidence.has_row, ledger.db, uid)
     replay = Replay(Source(uid, rows, seals.seals_of(ledger, uid), stored, position=position, has_row=has_row), keys)
@@ -82,7 +95,7 @@ def verify_page(ledger: Ledger, cursor: str, trusted: Collection[str], positions
             continue
         position = positions(uid)
         with ledger.transaction(write=False):
-            _add(page, check_run(ledger, uid, keys, position))
+            _add(page, _check_run(ledger, uid, keys, position))
         if time.monotonic() > give_up:
             return page | {"next": f"runs:{after}"}
     if uid is not None:
@@ -110,7 +123,15 @@ def _check_tables(ledger: Ledger, keys: Collection[str]) -> list[Json]:
 
 
 def _check_seal_chain(ledger: Ledger, after: int, keys: Collection[str]) -> Json:
-    """Each seal's signature was checked with its run. Here they must form one unbroken line."""
+    try:
+        reached = _follow_seals(ledger, after, keys)
+    except Broken as failure:
+        return {"failures": [failure.to_wire()], "next": None}
+    return {"next": None if reached is None else f"seals:{reached}", "seals": reached or after}
+
+
+def _follow_seals(ledger: Ledger, after: int, keys: Collection[str]) -> int | None:
+    """A page of seals must form one unbroken line. Returns the number of its last, or None if it is empty."""
     batch = seals.seals_from(ledger, after or -(2**63), SEALS_PER_PAGE)
     number, previous = (after, batch.pop(0).digest) if after and batch else (0, GENESIS)
     try:
@@ -119,12 +140,12 @@ def _check_seal_chain(ledger: Ledger, after: int, keys: Collection[str]) -> Json
                 raise Broken("seal", f"seal {number + 1} is missing or changed: a run was removed, or its end cut")
             number, previous = seal.number, seal.digest
         if batch:
-            check_signature(batch[-1], keys)
+            check_signature(batch[-1], keys)  # It covers all those before it.
     except Broken as failure:
-        return {"failures": [Broken(failure.check, str(failure)).to_wire()], "next": None}
+        raise Broken(failure.check, str(failure)) from None  # Without the event, which may be another run's.
     except MALFORMED:
-        return {"failures": [Broken("format", f"seal {number + 1} is malformed").to_wire()], "next": None}
-    return {"next": f"seals:{number}" if batch else None, "seals": number}
+        raise Broken("format", f"seal {number + 1} is malformed") from None
+    return number if batch else None
 
 
 def seal_digest_at(ledger: Ledger, number: int) -> str | None:

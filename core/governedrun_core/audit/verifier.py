@@ -98,6 +98,9 @@ class Replay:
     def _check_evidence(self, event: Event) -> None:
         report = self.report
         if event.kind == Kind.EVIDENCE_ERASED:
+            # Only an ended run is erased, and its every event must be sealed. Anyone could append to another.
+            if not self.record.terminal:
+                raise Broken("evidence", "it erases the evidence of a run that has not ended", event.seq)
             if report.evidence_checked:
                 raise Broken("evidence", "evidence that it erased is still there", event.seq)
             self._first_missing, report.evidence_left_out = None, 0

@@ -47,13 +47,12 @@ ON_THE_CLUSTER: Measurements = {
 }
 ROWS = [*ON_ONE_MACHINE, *ON_THE_CLUSTER]
 TARGETS = [name for name in ROWS if not name.startswith("wide")]
-DEFAULT = [name for name in TARGETS if name not in ("burst", "parked")]
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    rows = f"by default {' '.join(DEFAULT)}; `all` adds burst and parked; wide and wide-plugin time every verb"
-    parser.add_argument("rows", nargs="*", metavar="ROW", default=DEFAULT, help=rows)
+    rows = f"by default {' '.join(TARGETS)}; `all` adds wide and wide-plugin, which time every verb"
+    parser.add_argument("rows", nargs="*", metavar="ROW", default=TARGETS, help=rows)
     parser.add_argument("--no-peers", dest="peers", action="store_false", help="measure only GovernedRun")
     parser.add_argument("--quick", action="store_true", help="take a third of the samples")
     parser.add_argument("--output", type=Path, default=BUILD / "results.md", help="where to write the table")
@@ -71,7 +70,7 @@ def parse_arguments() -> argparse.Namespace:
     if unknown := set(options.rows) - {*ROWS, "all"}:
         parser.error(f"no such row: {', '.join(sorted(unknown))}")
     if "all" in options.rows:
-        options.rows += TARGETS
+        options.rows = ROWS
     if options.peers and not contestants.PEERS_PYTHON.exists():
         parser.error("the peers are not installed: use `make bench`, or --no-peers")
     return options

@@ -27,6 +27,7 @@ IDLE_SECONDS = 60
 
 def burst(bench: ClusterBench) -> Iterator[Row]:
     count = bench.options.burst_runs
+    work = f"{count:,} runs applied at once"
 
     def stop(name: str) -> float:
         began = time.monotonic()
@@ -46,6 +47,8 @@ def burst(bench: ClusterBench) -> Iterator[Row]:
         for name, pause in zip(working, (0.5, 2, 4, 8, 8), strict=True):
             time.sleep(pause)
             stops.append(stop(name))
+        yield Row(f"{work}: abort patch to AbortedByUser", "ms", {OURS: stops})
+        yield Row(f"{work}: the slowest abort", "ms", {OURS: [max(stops)]}, limit=1000)
         names, incomplete = list(applying), 0
         for name in names:
             if bench.ended(name, timeout=120 + 5 * count)["state"] == "Completed":
@@ -53,11 +56,8 @@ def burst(bench: ClusterBench) -> Iterator[Row]:
             else:
                 incomplete += 1
         seconds = time.monotonic() - began
-    work = f"{count:,} runs applied at once"
     yield Row(f"{work}: not completed", "", {OURS: [incomplete]}, limit=0)
     yield Row(f"{work}: time for all", "s", {OURS: [seconds]})
-    yield Row(f"{work}: abort patch to AbortedByUser", "ms", {OURS: stops})
-    yield Row(f"{work}: the slowest abort", "ms", {OURS: [max(stops)]}, limit=1000)
 
 
 def _seconds_to_rest(pid: int) -> float:

@@ -56,6 +56,8 @@ def main() -> int:
     except Exception as error:
         logging.getLogger("governedrun_runner").error("the runner crashed: %s", describe_crash(error))
         return 1
+    finally:
+        gc.freeze()  # Or the exit would spend a tenth of a second collecting.
     return 0
 
 

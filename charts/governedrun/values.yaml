@@ -115,7 +115,8 @@ persistence:
 # The remaining values apply to the operator's pod.
 resources:
   requests:
-    cpu: 100m
+    # On a busy node, CPU is shared out by request. With much less, runners that are starting hold up every stop.
+    cpu: 500m
     memory: 256Mi
   limits:
     memory: 1Gi

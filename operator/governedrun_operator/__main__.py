@@ -35,7 +35,7 @@ from governedrun_operator.watches import WatchHealth, watch
 from governedrun_operator.webhook import Webhook
 
 log = logging.getLogger("governedrun_operator")
-WORKERS = 8
+WORKERS, URGENT_WORKERS = 8, 4
 MAX_REVIEW_BYTES = 8 * 1024 * 1024
 
 
@@ -71,6 +71,8 @@ async def reconcile_forever(
     # Every run, for this also closes the open records whose objects went while we were down.
     state.queue.restart(sorted(state.runs, key=lambda uid: state.runs[uid].arrival))
     workers = [state.queue.work(reconciler.reconcile) for _ in range(WORKERS)]
+    # So that a stop need not wait for one of those to finish.
+    workers += [state.queue.work(reconciler.reconcile, only_urgent=True) for _ in range(URGENT_WORKERS)]
     await asyncio.gather(watch_over(state, kube, lease_seconds), reconciler.pool.keep(), *workers)
 
 

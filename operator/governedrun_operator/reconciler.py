@@ -7,7 +7,7 @@ from governedrun_core.engine import lifecycle
 from governedrun_core.engine.creation import load_terms
 from governedrun_core.errors import LedgerUnavailable
 from governedrun_core.spec.profile import ProfileSpec
-from governedrun_core.states import SEALED, Reason
+from governedrun_core.states import SEALED, Reason, RunState
 from governedrun_core.text import epoch_seconds, shorten, visible
 from governedrun_operator import manifests, plan
 from governedrun_operator.intake import Intake
@@ -46,6 +46,8 @@ class Reconciler:
         async with run.lock:
             try:
                 await self._intake.catch_up(run)
+                if run.record.state == RunState.ABORTED:
+                    await self._publisher.publish(run)  # Someone waits for this, and not for the tidying up.
                 if run.record.length:
                     await self._converge(run)
                 if not self._defer_status(run):

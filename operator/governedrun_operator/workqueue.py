@@ -39,9 +39,9 @@ class WorkQueue:
     def add_later(self, key: str, seconds: float) -> None:
         asyncio.get_running_loop().call_later(seconds, self.add, key)
 
-    async def work(self, reconcile: Callable[[str], Awaitable[None]]) -> None:
+    async def work(self, reconcile: Callable[[str], Awaitable[None]], *, only_urgent: bool = False) -> None:
         while True:
-            keys = self._urgent or self._routine
+            keys = self._urgent if self._urgent or only_urgent else self._routine
             if not keys:
                 self._filled.clear()
                 await self._filled.wait()

@@ -343,3 +343,19 @@ async def test_a_warm_runner_with_old_secrets_is_not_handed_out_though_nothing_h
     assert pool.find(run, profile) is spare
     spare.created -= MAX_AGE_SECONDS
     assert pool.find(run, profile) is None
+
+
+async def test_a_stop_is_served_while_every_ordinary_worker_is_busy() -> None:
+    async def reconcile(key: str) -> None:
+        begun.put_nowait(key)
+        await asyncio.Future()
+
+    queue, begun = WorkQueue(), asyncio.Queue()
+    workers = [asyncio.create_task(queue.work(reconcile, only_urgent=only)) for only in (True, False)]
+    queue.add("first")
+    queue.add("second")
+    assert await begun.get() == "first"
+    queue.add("stop", urgent=True)
+    assert (await begun.get(), len(queue)) == ("stop", 1)
+    for worker in workers:
+        worker.cancel()

@@ -89,11 +89,10 @@ def test_a_resent_authorization_cannot_change_the_stored_call(ledger: Ledger) ->
     assert run.ask("authorize", call="1.0", replied=replied(1, 9000))["arguments"] == {"amount": 40}
 
 
-@pytest.mark.parametrize(("stop", "answer"), [("Paused", "wait"), ("Aborted", "exit")])
-def test_a_reply_that_meets_a_stop_is_stored_and_its_call_is_not_started(ledger: Ledger, stop, answer) -> None:
+def test_a_reply_that_meets_a_pause_is_stored_and_its_call_is_not_started(ledger: Ledger) -> None:
     run = Driver(ledger).start()
-    run.steer(stop)
-    assert run.ask("authorize", call="1.0", replied=replied(1, 40)) == {"do": answer}
+    run.steer("Paused")
+    assert run.ask("authorize", call="1.0", replied=replied(1, 40)) == {"do": "wait"}
     assert (run.record.tokens, run.record.actions) == (10, 0)
 
 

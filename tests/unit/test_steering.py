@@ -32,11 +32,23 @@ def test_no_stored_call_is_admitted_after_a_stop(ledger: Ledger, desired: str, s
 
 def test_an_abort_cannot_be_taken_back_while_the_runner_is_still_stopping(ledger: Ledger) -> None:
     run = Driver(ledger).start()
-    run.reply(call("billing.refund", amount=1))
+    run.reply(call("billing.refund", amount=1), call("billing.refund", amount=2))
+    order = run.authorize()
     run.steer("Aborted")
     run.steer("Running")
-    assert run.ask("check") == {"do": "interrupt"}
-    assert (run.work(), run.record.state) == ([], "AbortedByUser")
+    assert (run.ask("check"), run.outcome) == ({"do": "interrupt"}, ("InProgress", "Stopping"))
+    run.finish(order)
+    assert (run.work(), run.record.state, run.told()) == ([], "AbortedByUser", ["ok"])
+
+
+def test_an_abort_with_no_action_in_flight_ends_the_run_without_its_runner(ledger: Ledger) -> None:
+    run = Driver(ledger).start()
+    run.ask("begin_turn", after=0)
+    run.steer("Aborted")
+    assert run.record.state == "AbortedByUser"
+    reply = {"text": "", "calls": [call("billing.refund", amount=1)], "truncated": False}
+    replied = {"turn": 1, "reply": reply, "tokens": 1, "estimated": False, "ms": 0}
+    assert run.ask("check") == run.ask("authorize", call="1.0", replied=replied) == {"do": "exit"}
 
 
 def test_a_vanished_desired_state_does_not_resume(ledger: Ledger) -> None:

@@ -32,14 +32,15 @@ def advance(run: RunLog, *, at_boundary: bool = False) -> None:
     if record.terminal:
         return
     _close_request(run)
-    working = record.attached and record.state == RunState.IN_PROGRESS and not at_boundary
-    stopped = not working and record.running is None
     if record.desired == "Aborted":
-        if stopped and record.deleted:
+        # The ending fences the runner, so only an action in flight is waited for.
+        if record.running is None and record.deleted:
             finish(run, Reason.DELETED, "The run was deleted before it ended.")
-        elif stopped:
+        elif record.running is None:
             finish(run, Reason.ABORTED, "The run was aborted.")
         return
+    working = record.attached and record.state == RunState.IN_PROGRESS and not at_boundary
+    stopped = not working and record.running is None
     if record.desired == "Paused" and stopped and record.suspect is None:
         _move(run, RunState.PAUSED, Reason.PAUSED, "The run is paused.")
     elif record.pending and record.needs_person:

@@ -138,9 +138,7 @@ def _check(run: RunLog, model_fault: str | None = None) -> Json:
 
 
 def _fail(run: RunLog, reason: str, summary: str, detail: str, ms: int) -> Json:
-    if run.record.desired == "Aborted":
-        advance(run, at_boundary=True)
-    elif reason == Reason.TIME_LIMIT:
+    if reason == Reason.TIME_LIMIT:
         run.append(Kind.HEARTBEAT, "The model did not reply in the time left.", {"ms": _whole(ms)})
         finish(run, Reason.TIME_LIMIT, out_of_time(terms_of(run)).message)
     else:

@@ -7,7 +7,7 @@ from typing import Any
 from governedrun_core.calls import IDENTIFIER, handoff_target
 from governedrun_core.engine.actions import give_up_if_hopeless
 from governedrun_core.engine.creation import terms_of
-from governedrun_core.engine.lifecycle import advance, finish
+from governedrun_core.engine.lifecycle import finish
 from governedrun_core.errors import InvalidInput
 from governedrun_core.events import Json, Kind
 from governedrun_core.ledger.log import RunLog
@@ -73,9 +73,7 @@ def record_reply(run: RunLog, turn: int, reply: Json, tokens: int, estimated: bo
     if turn % policy.heartbeat_every_n_turns == 0:
         run.append(Kind.HEARTBEAT, f"Alive at turn {turn}.", {"turn": turn, "token": record.token})
     targets = [target for call in calls if (target := handoff_target(call["name"]))]
-    if record.desired == "Aborted":
-        advance(run, at_boundary=True)
-    elif targets:
+    if targets:
         message = f"Agent {record.name} tried to hand off to agent {targets[0]}, which no policy would bind."
         finish(run, Reason.UNSUPPORTED_HANDOFF, message)
     elif len(calls) > MAX_CALLS_PER_REPLY:

@@ -113,7 +113,8 @@ async def operate(settings: Settings) -> None:
         REGISTRY.register(measure(state, settings.lease_seconds))
 
         in_cluster = web.Application(client_max_size=MAX_REVIEW_BYTES)
-        in_cluster.add_routes([web.get("/runner", service.serve), web.post("/admit", Webhook(state, kube).serve)])
+        webhook = Webhook(state, kube, intake)
+        in_cluster.add_routes([web.get("/runner", service.serve), web.post("/admit", webhook.serve)])
         in_cluster.on_shutdown.append(service.close)
         host = settings.service_host
         await listen(stack, probes(health), PLAIN_PORT)

@@ -1,5 +1,6 @@
 """The admission webhook. It stamps identities and rejects bad specs early; safety never depends on it."""
 
+import asyncio
 import base64
 import json
 import time
@@ -20,11 +21,13 @@ from governedrun_core.spec.run import MAX_STEERING_ENTRIES
 from governedrun_core.terms import Terms
 from governedrun_core.text import visible
 from governedrun_core.vetting import vet_profile, vet_terms
-from governedrun_operator.intake import PROFILE_WAIT_SECONDS, read_profile, read_spec
+from governedrun_operator.intake import PROFILE_WAIT_SECONDS, Intake, read_profile, read_spec
 from governedrun_operator.kube import ApiError, Kube, path
-from governedrun_operator.state import State
+from governedrun_operator.state import State, TrackedRun
 
 MAX_GROUPS = 256
+# The waits before each look for a stop that the watch has not delivered.
+LOOK_AFTER_SECONDS = (0.05, 0.15, 0.3)
 
 
 def _steering(body: Json | None) -> Json:
@@ -91,8 +94,9 @@ def steering_warnings(new: Json, old: Json, user: Json, record: Record, now: flo
 
 
 class Webhook:
-    def __init__(self, state: State, kube: Kube) -> None:
-        self._state, self._kube = state, kube
+    def __init__(self, state: State, kube: Kube, intake: Intake) -> None:
+        self._state, self._kube, self._intake = state, kube, intake
+        self._looks: dict[str, asyncio.Task[None]] = {}
 
     async def serve(self, http: web.Request) -> web.Response:
         review = await http.json()
@@ -114,9 +118,25 @@ class Webhook:
         with suppress(AttributeError, KeyError, TypeError):
             if old is not None and (run := self._state.runs.get(old["metadata"]["uid"])) and run.record.length:
                 warnings = steering_warnings(new, old, user, run.record, time.time())
+                is_stop = _steering(new).get("desiredState") not in (None, "Running", run.record.desired)
+                if is_stop and run.uid not in self._looks:
+                    self._looks[run.uid] = asyncio.create_task(self._look_for_stop(run, old["metadata"]["generation"]))
             patch = base64.b64encode(json.dumps(stamps(new, old, user)).encode()).decode()
             return {"patchType": "JSONPatch", "patch": patch, "warnings": warnings}
         return {}
+
+    async def _look_for_stop(self, run: TrackedRun, generation_before: int) -> None:
+        """In a burst, the watch has hundreds of events to deliver first. Only what the API server stored counts."""
+        try:
+            for seconds in LOOK_AFTER_SECONDS:
+                await asyncio.sleep(seconds)
+                if (run.applied_generation or 0) > generation_before:
+                    return
+                with suppress(ApiError):
+                    await self._intake.refresh(run)
+                self._state.queue.add(run.uid, urgent=True)
+        finally:
+            del self._looks[run.uid]
 
     async def _vet_run(self, body: Json, namespace: str) -> list[str]:
         spec = read_spec({"spec": body.get("spec") or {}})

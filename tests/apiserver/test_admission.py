@@ -37,6 +37,7 @@ from governedrun_operator.service import LedgerService
 from governedrun_operator.settings import TOKEN_AUDIENCE, Settings
 from governedrun_operator.state import State
 from governedrun_operator.watches import WatchHealth
+from governedrun_operator.webhook import Webhook
 from governedrun_runner.remote import RemoteLink
 from tests.harness.kubectl import Kubectl
 from tests.support import manifests
@@ -250,6 +251,22 @@ async def test_an_action_that_comes_with_its_reply_is_admitted_like_any_other(op
     order = await operator.ask("authorize", call="1.0", replied=replied)
     assert (await operator.status())["ledger"]["length"] == order["started"]
     assert (operator.count("model_replied"), operator.count("action_withdrawn")) == (1, 1)
+
+
+@pytest.mark.parametrize(("patch_is", "state"), [("stored", "AbortedByUser"), ("refused", "InProgress")])
+async def test_a_stop_that_the_webhook_saw_does_not_wait_for_the_watch(operator, patch_is: str, state: str) -> None:
+    await operator.apply()
+    await operator.start()
+    old = await operator.kube.get(operator.url)
+    new = {**old, "spec": {**old["spec"], "steering": {"desiredState": "Aborted"}}}
+    if patch_is == "stored":
+        await operator.steer(desiredState="Aborted")
+    webhook = Webhook(operator.state, operator.kube, Intake(operator.state, operator.kube))
+    review = {"kind": {"kind": "GovernedRun"}, "object": new, "oldObject": old, "userInfo": {"username": "admin"}}
+    await webhook._admit(review)
+    await asyncio.wait(list(webhook._looks.values()))
+    await operator.reconciler.reconcile(operator.uid)
+    assert (await operator.status())["state"] == state
 
 
 # Restarts

@@ -76,14 +76,14 @@ def _first_request(bench: ClusterBench) -> float:
 def warm(bench: ClusterBench) -> Iterator[Row]:
     with bench.profile(warmRunners=1):
         references = bench.references({"bare pod": partial(_plain_pod, bench)})
-        samples = bench.sample({OURS: partial(_first_request, bench), **references}, rounds=3)
+        samples = bench.sample({OURS: partial(_first_request, bench), **references}, rounds=5)
     yield Row("Cluster: create to first model request, warm", "ms", samples, times=0.2)
 
 
 def cold(bench: ClusterBench) -> Iterator[Row]:
     with bench.profile():
         references = bench.references({"pod that imports the SDK": partial(_plain_pod, bench, "import agents")})
-        samples = bench.sample({OURS: partial(_first_request, bench), **references}, rounds=3)
+        samples = bench.sample({OURS: partial(_first_request, bench), **references}, rounds=5)
     yield Row("Cluster: create to first model request, cold", "ms", samples, times=1.25)
 
 

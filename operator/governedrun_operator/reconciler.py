@@ -1,6 +1,7 @@
 """Gathering what `plan` needs, and carrying out its steps."""
 
 import time
+from contextlib import suppress
 from typing import assert_never
 
 from governedrun_core.engine import lifecycle
@@ -47,7 +48,9 @@ class Reconciler:
             try:
                 await self._intake.catch_up(run)
                 if run.record.state == RunState.ABORTED:
-                    await self._publisher.publish(run)  # Someone waits for this, and not for the tidying up.
+                    # Someone waits for this, and not for the tidying up. It is tried again below.
+                    with suppress(ApiError):
+                        await self._publisher.publish(run)
                 if run.record.length:
                     await self._converge(run)
                 if not self._defer_status(run):

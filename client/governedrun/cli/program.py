@@ -76,7 +76,7 @@ class Program(click.Group):
                 formatter.write_dl([(verb.name or "", verb.get_short_help_str(70)) for verb in verbs])
 
     def invoke(self, ctx: click.Context) -> Any:
-        # Collecting, while the SDK is imported and again at exit, would take a third of a short run.
+        # Collecting, while the SDK is imported and again at exit, would take a fifth of a short run.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
         try:

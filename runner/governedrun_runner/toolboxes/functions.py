@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 from collections.abc import Callable, Mapping
-from functools import lru_cache
 from typing import Any, cast
 
 from pydantic import PydanticUserError, TypeAdapter, validate_call
@@ -19,7 +18,7 @@ KEY_PARAMETER = "idempotency_key"
 
 class FunctionToolbox(Toolbox):
     def __init__(self, functions: Mapping[str, Callable[..., Any]]) -> None:
-        self._tools = {name: _described(name, function) for name, function in functions.items()}
+        self._tools = {name: _Function(name, function) for name, function in functions.items()}
 
     async def list_tools(self) -> dict[str, Json]:
         return {name: {"description": tool.description, "schema": tool.schema} for name, tool in self._tools.items()}
@@ -58,10 +57,6 @@ class _Function:
         self.is_async = inspect.iscoroutinefunction(function)
         self.takes_key = self.schema["properties"].pop(KEY_PARAMETER, None) is not None
         self.schema["required"] = [field for field in self.schema.get("required", []) if field != KEY_PARAMETER]
-
-
-# Describing a function takes a fifth as long as a turn, and a program gives each run the same ones.
-_described = lru_cache(maxsize=128)(_Function)
 
 
 def _may_have_happened(error: BaseException | None) -> bool:

@@ -51,9 +51,10 @@ def burst(bench: ClusterBench) -> Iterator[Row]:
         yield Row(f"{work}: the slowest abort", "ms", {OURS: [max(stops)]}, limit=1000)
         names, incomplete = list(applying), 0
         for name in names:
-            if bench.ended(name, timeout=120 + 5 * count)["state"] == "Completed":
+            if (status := bench.ended(name, timeout=120 + 5 * count))["state"] == "Completed":
                 bench.finish(name, 1)
             else:
+                print(f"  {name}: {status['message']}", file=sys.stderr)
                 incomplete += 1
         seconds = time.monotonic() - began
     yield Row(f"{work}: not completed", "", {OURS: [incomplete]}, limit=0)

@@ -22,6 +22,10 @@ class Pod:
     # We have asked for its deletion.
     dismissed: bool = False
 
+    @property
+    def is_unschedulable(self) -> bool:
+        return self.problem is not None and self.problem.startswith("Unschedulable:")
+
 
 def read_pod(body: Json, *, gone: bool = False) -> Pod:
     metadata, status = body["metadata"], body.get("status", {})

@@ -117,12 +117,21 @@ class Reconciler:
                 state.queue.add(uid, urgent=True)
         return record.holder is not None
 
-    def _observe(self, run: TrackedRun) -> plan.Observed:
-        record, clock, has_slot = run.record, self._state.clock, self._share_slots(run)
+    def _time_start(self, run: TrackedRun, has_slot: bool) -> None:
+        record, clock, slots = run.record, self._state.clock, self._state.slots_of(run.record)
+        if record.attached and run.starting_since is not None:
+            slots.last_start = clock
         if record.attached or not has_slot:
             run.starting_since = None
         elif run.starting_since is None:
             run.starting_since = clock
+        elif (pod := run.pods.get(record.holder or "")) and pod.is_unschedulable:
+            # On full nodes, a new pod can take the room that an older one waits for. That is a queue, not a fault.
+            run.starting_since = max(run.starting_since, slots.last_start)
+
+    def _observe(self, run: TrackedRun) -> plan.Observed:
+        record, clock, has_slot = run.record, self._state.clock, self._share_slots(run)
+        self._time_start(run, has_slot)
         has_hung_up = run.hung_up_token == record.token and record.holder is not None
         return plan.Observed(
             pods=list(run.pods.values()),

@@ -10,6 +10,8 @@ class Slots:
     active: set[str] = field(default_factory=set)
     # When each waiting run was created, by UID.
     waiting: dict[str, str] = field(default_factory=dict)
+    # When a runner of the profile last started, on `State.clock`.
+    last_start: float = 0
 
     def take(self, uid: str, created_at: str) -> bool:
         if uid not in self.active:

@@ -376,6 +376,25 @@ async def test_a_pod_that_has_had_a_run_is_not_taken_for_a_warm_one_after_a_rest
         await server.close()
 
 
+@pytest.mark.parametrize(("cause", "state"), [("Unschedulable", "Initialised"), ("SchedulerError", "Failed")])
+async def test_a_pod_without_room_waits_for_as_long_as_others_of_its_profile_start(operator, cause, state) -> None:
+    await operator.apply("passed-over")
+    await operator.sync()
+    (pod,), passed_over = await operator.items("pods"), (operator.uid, operator.url)
+    pod["status"]["conditions"] = [{"type": "PodScheduled", "status": "False", "reason": cause}]
+    operator.state.on_pod(pod, gone=False)
+
+    operator.state.clock += 200
+    await operator.apply("later")
+    await operator.start()
+    await operator.sync()
+    operator.uid, operator.url = passed_over
+    operator.state.clock += 200
+    assert (await operator.sync())["state"] == state
+    operator.state.clock += 200
+    assert (await operator.sync())["state"] == "Failed"
+
+
 async def test_a_full_quota_is_named_at_once_and_fails_the_run_later(operator: Operator) -> None:
     full = {"pods": "0"}
     quota = await operator.create("resourcequotas", {"metadata": {"name": "full"}, "spec": {"hard": full}})

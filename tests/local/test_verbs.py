@@ -29,10 +29,11 @@ def request_id(ledger_path: Path) -> str:
     """Of a parked run named job, whose long call and whose words hide characters from a terminal."""
     with Ledger(ledger_path, create=True) as ledger:
         job = Driver(ledger, profile={"parkAfterSeconds": 0}, approvalGates=[gate()])
-        job.now = time.time()
+        job.now = int(time.time())  # The record could round a fraction up, and the run would not park yet.
         script = "true\n" * 4000 + f"{HIDDEN}the last line"
         job.start().reply(call("billing.refund", amount=1, script=script), text=f"Trust me.{HIDDEN}\nDigest: fake")
         job.work()
+        assert job.record.holder is None
         return job.request
 
 
